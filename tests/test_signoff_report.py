@@ -62,5 +62,12 @@ def test_a_run_resumes_and_fills_the_page_once_all_has_passed(tmp_path, workers)
     assert "All 3 are caught" in page.read_text()
     assert signoff() == (0, "")
 
-    (tmp_path / "tests/signoff/test_planted.py").write_text(CHECKS + "# changed\n")
-    assert signoff() == (0, "012")
+    for changed, repeated in {
+        "tests/signoff/test_other.py": "",
+        "tests/signoff/test_planted.py": "012",
+        "tests/signoff/planted.toml": "012",
+        "tests/support/helper.py": "012",
+    }.items():
+        with (tmp_path / changed).open("a") as file:
+            file.write("# changed\n")
+        assert signoff() == (0, repeated)

@@ -13,8 +13,11 @@ import pytest
 from tpukit_hdl.files import write_file
 
 PAGE = "docs/signoff.md"
-# What a result may depend on. Any change to it starts the run afresh.
-_SOURCES = ("hdl", "sim", "tb", "fpga", "host", "tests", "benchmarks", "pyproject.toml")
+# What any result may depend on. A change to it starts the run afresh.
+_SOURCES = (
+    *("hdl", "sim", "tb", "fpga", "host", "benchmarks", "examples"),
+    *("pyproject.toml", "tests/conftest.py", "tests/support"),
+)
 _FIGURES = re.compile(r"(<!-- figures: begin -->\n).*?(<!-- figures: end -->)", re.S)
 
 # The rows of the page's table: a check, the file in tests/signoff that makes it, and its figure.
@@ -49,13 +52,19 @@ _CHECKS = (
 
 
 class Ledger:
-    """Each result is a line of a file that is named after the sources' contents."""
+    """Each result is a line of a file that is named after the sources' contents.
+
+    The line also holds a fingerprint of the test's own files, so that an edit to one test module
+    repeats that module alone.
+    """
 
     def __init__(self, config, folder):
         self._root, self._folder = config.rootpath, folder
         # With pytest-xdist, workers collect the tests and the first process hears the results.
         self._is_worker = hasattr(config, "workerinput")
-        self._path = folder / f"results-{_fingerprint(self._root)}.jsonl"
+        sources = _fingerprint(self._root, [self._root / name for name in _SOURCES])
+        self._path = folder / f"results-{sources}.jsonl"
+        self._modules = _module_fingerprints(self._root)
         self._plan = self._path.with_suffix(".plan")
         self._whole = config.args_source != pytest.Config.ArgsSource.ARGS
         self._whole &= config.option.markexpr == "signoff" and not config.option.keyword
@@ -81,7 +90,11 @@ class Ledger:
             result["ran"] = True
         # An interrupted test is torn down too, but has no result.
         if report.when == "teardown" and (result.get("ran") or result["outcome"] != "passed"):
-            result |= {"test": report.nodeid, "figures": dict(report.user_properties)}
+            result |= {
+                "test": report.nodeid,
+                "module": self._modules[_file_of(report.nodeid)],
+                "figures": dict(report.user_properties),
+            }
             with self._path.open("a", encoding="utf-8") as file:
                 # The newline comes first, to close any line that a killed run left unfinished.
                 file.write("\n" + json.dumps(result))
@@ -106,7 +119,7 @@ class Ledger:
         terminalreporter.write_line(f"The report is {self._folder / 'report.md'}")
 
     def _results(self):
-        """The latest result of each test."""
+        """The latest result of each test, as its module now stands."""
         lines = self._path.read_text(encoding="utf-8").splitlines() if self._path.exists() else []
         results = {}
         for line in lines:
@@ -114,13 +127,29 @@ class Ledger:
                 result = json.loads(line)
             except json.JSONDecodeError:
                 continue
-            results[result["test"]] = result
+            if result["module"] == self._modules.get(_file_of(result["test"])):
+                results[result["test"]] = result
         return results
 
 
-def _fingerprint(root):
+def _file_of(test):
+    return test.partition("::")[0]
+
+
+def _module_fingerprints(root):
+    """For each test module, that of its text and of the data files in its folder."""
+    fingerprints = {}
+    for module in (root / "tests").rglob("test_*.py"):
+        beside = [path for path in module.parent.iterdir() if path.suffix != ".py"]
+        data = [path for path in beside if not any(path.glob("*.py"))]
+        name = module.relative_to(root).as_posix()
+        fingerprints[name] = _fingerprint(root, [module, *sorted(data)])
+    return fingerprints
+
+
+def _fingerprint(root, sources):
     digest = hashlib.sha256()
-    for source in (root / name for name in _SOURCES):
+    for source in sources:
         for path in sorted([source, *source.rglob("*")]):
             if path.is_file() and "__pycache__" not in path.parts:
                 digest.update(path.relative_to(root).as_posix().encode() + path.read_bytes())
@@ -130,9 +159,9 @@ def _fingerprint(root):
 def _figures(results):
     totals, unfinished = defaultdict(Counter), set()
     for test, result in results.items():
-        totals[test.partition("::")[0]].update(result["figures"])
+        totals[_file_of(test)].update(result["figures"])
         if result["outcome"] not in ("passed", "skipped"):
-            unfinished.add(test.partition("::")[0])
+            unfinished.add(_file_of(test))
     rows = ["| Check | Figure |", "|---|---|"]
     for title, name, template in _CHECKS:
         file = f"tests/signoff/test_{name}.py"
@@ -147,7 +176,7 @@ def _figures(results):
 def _report(results, figures):
     files = defaultdict(Counter)
     for test, result in results.items():
-        files[test.partition("::")[0]].update({result["outcome"]: 1, "seconds": result["seconds"]})
+        files[_file_of(test)].update({result["outcome"]: 1, "seconds": result["seconds"]})
     columns = ("passed", "failed", "skipped", "not run", "seconds")
     lines = ["# Sign-off report", "", figures, f"| File | {' | '.join(columns)} |"]
     lines.append("|---" + "|---:" * len(columns) + "|")
