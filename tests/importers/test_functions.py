@@ -50,6 +50,8 @@ def gelu(x):
 FUNCTIONS = {
     t.expm1: np.expm1,
     t.log1p: np.log1p,
+    t.exp2: np.exp2,
+    t.log2: np.log2,
     t.logistic: lambda x: 1 / (1 + np.exp(-x)),
     t.softplus: lambda x: np.logaddexp(x, 0),
     t.elu: lambda x: np.where(x < 0, np.expm1(x), x),
@@ -107,6 +109,11 @@ def test_a_power_that_is_a_float_is_exact():
     cases += [(2, n, 2.0**n) for n in range(-126, 128)] + [(10, n, 10**n) for n in range(11)]
     base, exponent, expected = np.float32(cases).T
     np.testing.assert_array_equal(computed(t.power, base, exponent), expected)
+
+
+def test_the_logarithm_of_a_power_of_two_is_exact():
+    exponents = np.arange(-126, 128, dtype=np.float32)
+    np.testing.assert_array_equal(computed(t.log2, np.exp2(exponents)), exponents)
 
 
 @pytest.mark.parametrize("n", [0.5, -0.5, 3, -2, 1.7])

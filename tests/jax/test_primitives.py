@@ -40,6 +40,11 @@ def test_functions_of_one_float():
     agree(lambda x, p: ([f(x) for f in anywhere], [f(p) for f in positive]), X, POSITIVE)
 
 
+@pytest.mark.skipif(not hasattr(lax, "fma"), reason="this JAX has no fma")
+def test_a_fused_multiply_add_is_rounded_once():
+    agree(lax.fma, X, Y, -X * Y + np.float32(1e-7), rtol=0, atol=0)
+
+
 def test_small_arguments_keep_their_precision():
     x = np.float32([1e-10, -1e-6, 1e-3, -0.02, 0.3, 0])
     agree(lambda x: (jnp.expm1(x), jnp.log1p(x)), x, atol=0)

@@ -132,6 +132,17 @@ def power(base: Number, exponent: Number) -> Value:
     return _float_power(x, y)
 
 
+def exp2(x: Value) -> Value:
+    return power(2, x)
+
+
+@in_float32
+def log2(x: Value) -> Value:
+    """Exact at each power of two, so that its floor is the exponent."""
+    natural = log(x)  # It already has the right value for zero, infinity and what is negative.
+    return where(is_finite(natural), add(*_log2(x)), natural)
+
+
 @in_float32
 def cbrt(x: Value) -> Value:
     """An estimate by logarithms, and one step of Newton's method."""

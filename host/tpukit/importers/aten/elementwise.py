@@ -15,8 +15,8 @@ from tpukit.tensors import Value
 from .node import RULES, Node, dtype_of, rule
 
 _SAME_NAMES = """
-    acos acosh asin asinh atan atan2 atanh cos cosh erf erfc exp expm1 log log1p maximum minimum
-    mul neg reciprocal rsqrt sign sin sinh sqrt tan tanh
+    acos acosh asin asinh atan atan2 atanh cos cosh erf erfc exp exp2 expm1 fma log log1p log2
+    maximum minimum mul neg reciprocal rsqrt sign sin sinh sqrt tan tanh
 """
 
 
@@ -39,10 +39,7 @@ ELEMENTWISE: dict[str, Callable[..., Value]] = {
     "abs": t.absolute,
     "bitwise_not": t.invert,
     "erfinv": t.erf_inv,
-    "exp2": lambda x: t.power(2, x),
-    "fma": t.fma,
     "fmod": t.remainder,
-    "log2": lambda x: t.div(t.log(x), math.log(2)),
     "log10": lambda x: t.div(t.log(x), math.log(10)),
     "logical_and": t.logical_and,
     "logical_not": t.logical_not,

@@ -1,6 +1,5 @@
 """Rules for the operations that work on each element alone."""
 
-import math
 from collections.abc import Callable
 from functools import partial
 
@@ -33,14 +32,14 @@ ELEMENTWISE: dict[str, Callable[..., Value]] = {
     "erf": t.erf,
     "erf_inv": t.erf_inv,
     "erfc": t.erfc,
-    "exp2": lambda x: t.power(2, x),
+    "exp2": t.exp2,
     "exponential": t.exp,
     "exponential_minus_one": t.expm1,
     "floor": t.floor,
     "fma": t.fma,
     "is_finite": t.is_finite,
     "log": t.log,
-    "log2": lambda x: t.div(t.log(x), math.log(2)),
+    "log2": t.log2,
     "log_plus_one": t.log1p,
     "logistic": t.logistic,
     "maximum": t.maximum,
