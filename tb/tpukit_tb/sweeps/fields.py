@@ -213,9 +213,13 @@ class _Sweeper:
             for each in commands:
                 _execute(machine, each)
             if machine.tiles:
-                commands.append(self._consumer(machine))
+                tiles = min(sum(len(batch.tiles) for batch in machine.tiles), MAX_COUNT)
+                commands.append(self._consumer(tiles, machine.tiles[0].format))
                 _execute(machine, commands[-1])
         except Stop:
+            if commands[-1].engine == Engine.WEIGHTS:
+                # With nothing to empty it, the FIFO could fill before the row that is at fault.
+                commands.append(self._consumer(MAX_COUNT, fields.get("format", WeightFormat.INT8)))
             return _Outcome(commands, None)
         except Undefined:
             return None
@@ -248,10 +252,9 @@ class _Sweeper:
             return [Command(Engine.SEND, other), command]
         return [command]
 
-    def _consumer(self, machine: Machine) -> Command:
-        """A matrix command that uses up the tiles that have been fetched."""
-        tiles = min(sum(len(batch.tiles) for batch in machine.tiles), MAX_COUNT)
-        is_float = int(machine.tiles[0].format != WeightFormat.INT8)
+    def _consumer(self, tiles: int, form: int) -> Command:
+        """A matrix command that uses up so many tiles of this format."""
+        is_float = int(form != WeightFormat.INT8)
         rows = {"ox_count": 4, "ox_stride": 2 * self.config.side, "x_limit": 1024}
         return Command(Engine.MATRIX, rows | {"kc_count": tiles, "kc_stride": 2, "float": is_float})
 
