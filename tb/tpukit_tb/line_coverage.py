@@ -1,9 +1,10 @@
-"""Verilator's line coverage of the generated core, under random programs and faults."""
+"""Verilator's line coverage of the generated core, under random programs, faults and lane ops."""
 
 import os
 import re
 import tempfile
 from pathlib import Path
+from random import Random
 from typing import NamedTuple
 from unittest.mock import patch
 
@@ -13,7 +14,9 @@ from tpukit_sim import builds
 from tpukit_sim.golden.instruction_model import InstructionModel
 from tpukit_sim.rtl import RtlBackend
 
+from .goals import Goals
 from .programs import fault_programs, random_program, require_agreement
+from .sweeps.lane_programs import every_op
 
 _RECORD = re.compile(r"^C '.*?\x01l\x02(\d+)\x01.*' (\d+)$", re.M)
 
@@ -38,6 +41,8 @@ def measure(config: Config, *, programs: int) -> Lines:
                 require_agreement(core, model, fault)
             for seed in range(programs):
                 require_agreement(core, model, random_program(config, seed))
+            for program in every_op(config, Random(0), Goals()):
+                require_agreement(core, model, program)
             for offset in range(0, 1 << ADDRESS_BITS, 4):
                 core.read_register(offset)
         records = _RECORD.findall(counts.read_text(encoding="utf-8"))

@@ -1,4 +1,4 @@
-"""Programs that give each op of a lane program extreme operands, in every lane."""
+"""Programs that give each op of a lane program extreme and directed operands, in every lane."""
 
 from collections.abc import Iterator
 from random import Random
@@ -10,10 +10,10 @@ from tpukit_hdl.isa import INT32, Engine
 from tpukit_hdl.lane_program import OP_FORMS, STRIP, LaneOp, Step, stream
 
 from ..goals import Goals
-from ..programs import Program, float_values, values
+from ..programs import Program, float_values, lane_operands, values
 from .builder import Sweep
 
-_POINTS = 128 * STRIP  # for each op
+_POINTS = 128 * STRIP  # of one program
 _OPERANDS = 3
 # These move values between lanes, and random programs cover them.
 _MOVES = (LaneOp.TRANSPOSE, LaneOp.SHUFFLE)
@@ -25,12 +25,17 @@ def every_op(config: Config, rng: Random, goals: Goals) -> Iterator[Program]:
     lanes, noise = config.vector_lanes, np.random.default_rng(rng.getrandbits(32))
     floats = np.array([float_values.word(rng, wild=0.5) for _ in range(_POINTS)])
     integers = np.array([*values.ends(INT32), *range(34), *(values.word(rng) for _ in range(100))])
+    directed = lane_operands.cases(rng)
     for op in (op for op in LaneOp if op not in _MOVES):
-        # The first half of the points are floats, and the others integers.
-        halves = [noise.choice(pool, (_OPERANDS, _POINTS // 2)) for pool in (floats, integers)]
-        cases = np.hstack(halves)
-        operands = np.stack([np.roll(cases, lane, axis=1) for lane in range(lanes)], axis=2)
-        yield _apply(config, rng, op, operands.astype("<i4"))
+        # Extreme floats and integers come first. The lane bench's own cases follow, which among
+        # other things read every entry of the functions' tables.
+        parts = [noise.choice(pool, (_POINTS // 2, _OPERANDS)) for pool in (floats, integers)]
+        parts += [np.resize(words, _OPERANDS) for own, *words in directed if own == op]
+        cases = np.vstack(parts).astype("<i4")
+        for first in range(0, len(cases), _POINTS):
+            points = np.resize(cases[first:], (_POINTS, _OPERANDS))
+            operands = np.stack([np.roll(points.T, lane, axis=1) for lane in range(lanes)], axis=2)
+            yield _apply(config, rng, op, operands)
 
 
 def _apply(config: Config, rng: Random, op: LaneOp, operands: np.ndarray) -> Program:
