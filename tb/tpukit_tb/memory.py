@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from tpukit_sim.golden.cycle.axi import Axi
 
-_OKAY, _DECERR = 0, 3
+_OKAY, _SLVERR, _DECERR = 0, 2, 3
 _ADDRESSES = 1 << 32
 
 
@@ -22,13 +22,15 @@ class Memory:
     """A read's first beat comes ``latency`` cycles after its address, and a write's response as
     long after its last beat. Each channel has its own ``stall``, which is asked once a cycle.
 
-    The first of ``cells`` lies at the bus address ``origin``.
+    The first of ``cells`` lies at the bus address ``origin``. A read of the beat at the offset
+    ``damaged`` fails, although its neighbours don't, as after an error that ECC can't correct.
     """
 
     def __init__(
         self, axi: Axi, *, latency: int, stall: Callable[[], Callable[[], bool]] = lambda: bool
     ) -> None:
         self.cells, self.origin = bytearray(), 0
+        self.damaged: int | None = None
         self._axi, self._latency, self._width = axi, latency, 1 << axi.arsize
         self.stalls = [stall() for _ in range(5)]
         self._reads, self._writes, self._responses = (deque[_Burst]() for _ in range(3))
@@ -70,6 +72,8 @@ class Memory:
     def _read(self, burst: _Burst) -> None:
         axi, data = self._axi, self.cells[burst.address : burst.address + self._width]
         axi.rdata, axi.rresp = int.from_bytes(data, "little"), _OKAY if data else _DECERR
+        if burst.address == self.damaged:
+            axi.rresp = _SLVERR
         burst.address, burst.beats = burst.address + self._width, burst.beats - 1
         axi.rlast = not burst.beats
         if axi.rlast:

@@ -2,8 +2,8 @@
 
 from collections.abc import Callable, Collection, Iterable, Mapping
 
-from tpukit_hdl.isa import Engine
-from tpukit_hdl.registers import Register
+from tpukit_hdl.isa import Engine, Opcode
+from tpukit_hdl.registers import Cause, Register
 from tpukit_sim.golden.cycle.block import Block
 from tpukit_sim.golden.cycle.chip import Chip
 from tpukit_sim.golden.cycle.core import Core
@@ -12,6 +12,8 @@ from .cables import loop_back
 from .lockstep import MAX_CYCLES, Bench
 from .memory import Memory
 from .programs import Program, fault_programs, overlap_program, random_program
+from .programs.builder import Command
+from .programs.legal import Writer
 from .report import Activity
 from .stimulus import Chance, Droughts
 
@@ -62,6 +64,16 @@ class System:
             self._bench.fail(f"the cycle model hangs on {program.name}")
         if (cause := await self.read_register(Register.FAULT_CAUSE)) != program.cause:
             self._bench.fail(f"the cycle model ends {program.name} with cause {cause}")
+
+    async def damage_each_beat(self, command: Command, size: int) -> None:
+        """Runs a command that reads the first ``size`` bytes, with each beat failing in turn."""
+        config = self._bench.config
+        for self.memory.damaged in range(0, size, config.bus_bytes):
+            writer = Writer(config, self._bench.rng)
+            pc = writer.start(command, {})
+            writer.emit(Opcode.HALT)
+            await self.run(writer.program("a read of one damaged beat", Cause.BUS_ERROR, pc))
+        self.memory.damaged = None
 
     async def _until(self, condition: Callable[[], int]) -> None:
         await self._bench.cycle()

@@ -32,7 +32,12 @@ def test_a_bench_catches_all_the_others(bench, record_property):
     assert own
     for catches in {trial.catches.args: trial.catches for trial in own}.values():
         assert not catches(0, 0), "the bench fails with no mutant"
-    survivors = [trial.mutant for trial in own if not trial.caught()]
+    # A survivor takes a bench's whole length, so one that is listed gets a single seed.
+    survivors = [
+        trial.mutant
+        for trial in own
+        if not (trial.caught(seeds=1) if trial.mutant.key in EQUIVALENT else trial.caught())
+    ]
     record_property("mutants", len(own))
     record_property("caught", len(own) - len(survivors))
     assert [m for m in survivors if m.key not in EQUIVALENT] == []

@@ -18,6 +18,7 @@ from ..programs import float_values, values
 from ..stimulus import Chance
 
 _BITS = range(1, 32)
+_FRACTION_BITS = 23
 _DIRECTIONS = ("up", "down")
 
 
@@ -30,6 +31,8 @@ async def run(bench: Bench) -> None:
         bits = _BITS[first : first + rows // 2]
         banks = (bench.rng.sample(range(k, k + rows // 2), len(bits)) for k in (0, rows // 2))
         await _across(bench, {r: bit for bank in banks for r, bit in zip(bank, bits, strict=True)})
+    if bench.config.bfloat16:
+        await _cancel(bench)
     await _contend(bench)
 
 
@@ -58,11 +61,26 @@ async def _across(bench: Bench, bits: dict[int, int]) -> None:
                 bench.goals.hit("a sum carries", [(direction, bank, column, bit)])
 
 
+async def _cancel(bench: Bench) -> None:
+    """Floats that first differ at each bit, so that a sum takes every shift to normalise it."""
+    rng, config = bench.rng, bench.config
+    rows, side = range(8), config.side
+    for bit in range(_FRACTION_BITS):
+        old = np.array([[rng.randrange(64 << 23, 190 << 23) for _ in range(side)] for _ in rows])
+        changes = np.array([[1 << bit | rng.getrandbits(bit) for _ in row] for row in old])
+        machine = Machine(config)
+        machine.accumulators[rows, :side] = old
+        model = Accumulators(config, machine.accumulators, Update(float=True), Access())
+        await bench.power_on({"accumulators": model}, machines=[machine])
+        await _add_and_read(bench, model, rows, old ^ changes ^ 1 << 31)
+
+
 async def _add_and_read(bench: Bench, model: Accumulators, rows: Sequence[int], sums: Wide) -> None:
     update, read, config, groups = model.update, model.read, bench.config, bench.config.groups
     for k in range(len(rows) + write_latency(bfloat16=config.bfloat16)):
         update.valid, update.add, update.row = k < len(rows), True, rows[k % len(rows)]
-        model.sums = float_values.integer_sums(config, sums[(k - UPDATE_LATENCY) % len(rows)])
+        due = sums[(k - UPDATE_LATENCY) % len(rows)]
+        model.sums = due if update.float else float_values.integer_sums(config, due)
         await bench.cycle()
     for row, group in product(rows, range(groups)):
         read.valid, read.address = True, row * groups + group

@@ -9,6 +9,7 @@ from tpukit_hdl.config import Config
 from tpukit_hdl.isa import (
     ENCODING,
     FORMS,
+    INT32,
     MAX_SLACK,
     PC_BITS,
     Instruction,
@@ -17,6 +18,7 @@ from tpukit_hdl.isa import (
     fields_of,
     signed32,
 )
+from tpukit_sim.golden.arithmetic import CONDITIONS
 from tpukit_sim.golden.cycle.interfaces import Stream
 from tpukit_sim.golden.cycle.scalar import ScalarUnit
 
@@ -25,6 +27,7 @@ from ..programs.values import boundary, spread, word
 from ..system import run_inside_core
 
 _SLACKS = range(MAX_SLACK + 1)
+_COMPARED = (INT32[0], -1, 0, 1, INT32[-1])
 
 
 class _Fetched(NamedTuple):
@@ -105,6 +108,11 @@ def _edges(config: Config, rng: Random) -> Iterator[Instruction]:
         yield Instruction(Opcode.WAIT, field=number, immediate=MAX_SLACK + rng.randrange(2))
     for opcode in range(1 << ENCODING["opcode"]):
         yield Instruction(opcode)
+    # Each branch goes both ways, on operands of either sign.
+    for opcode, a, b in product(map(Opcode, CONDITIONS), _COMPARED, _COMPARED):
+        yield Instruction(Opcode.ADDI, rd=2, immediate=a)
+        yield Instruction(Opcode.ADDI, rd=3, immediate=b)
+        yield Instruction(opcode, ra=2, rb=3 * (opcode != Opcode.LOOP), immediate=5)
     for opcode in FORMS:
         for part, width in list(ENCODING.items())[1:]:
             yield Instruction(opcode, **{part: 1 << rng.randrange(width)})

@@ -10,6 +10,7 @@ from tpukit_sim.golden.cycle.weight_fifo import WeightFifo
 
 from ..lockstep import Bench
 from ..programs.buffer_weights import from_buffer
+from ..programs.builder import Command
 from ..programs.float_values import word
 from ..stimulus import Chance
 from ..system import run_inside_core
@@ -19,7 +20,11 @@ async def run(bench: Bench) -> None:
     await _alone(bench)
     if bench.config.bfloat16:
         await _mixed_formats(bench)
-    await run_inside_core(bench, lambda core: {"weight_fifo": core.weight_fifo}, [Engine.WEIGHTS])
+    system = await run_inside_core(
+        bench, lambda core: {"weight_fifo": core.weight_fifo}, [Engine.WEIGHTS]
+    )
+    two_rows = Command(Engine.WEIGHTS, {"rows": 2})
+    await system.damage_each_beat(two_rows, 2 * bench.config.row_bytes)
 
 
 async def _alone(bench: Bench) -> None:

@@ -40,8 +40,8 @@ class Trial(NamedTuple):
     mutant: Mutant
     catches: Callable[[int, int], bool]
 
-    def caught(self) -> bool:
-        return any(self.catches(self.mutant.number, seed) for seed in range(SEEDS))
+    def caught(self, seeds: int = SEEDS) -> bool:
+        return any(self.catches(self.mutant.number, seed) for seed in range(seeds))
 
 
 def trials() -> Iterator[Trial]:
