@@ -9,6 +9,7 @@ import pytest
 
 import tpukit
 from support import random_tflite
+from tpukit import tensors as t
 from tpukit.api.matmul import matmul_graph
 from tpukit.compiler import compile_graph
 from tpukit.compiler.schedule import sharding
@@ -21,7 +22,8 @@ FOUR, EVERYTHING = SCALED_CORNERS["four_cores"], SCALED_CORNERS["everything"]
 
 @pytest.fixture
 def _share_every_product(monkeypatch):
-    monkeypatch.setattr(sharding, "_LEAST_GAIN", -np.inf)
+    monkeypatch.setattr(sharding, "_gain", lambda op, config: np.inf)
+    monkeypatch.setattr(sharding, "_shared_cycles", lambda op, config: 0)
 
 
 @pytest.mark.usefixtures("_share_every_product")
@@ -65,6 +67,20 @@ def test_only_a_large_product_is_shared():
     assert "fork" not in listing(small)
     assert "fork" in listing(large)
     assert tpukit.assemble(listing(large), config) == large.data[: large.program_bytes]
+
+
+@pytest.mark.usefixtures("_share_every_product")
+@pytest.mark.parametrize("dependent", [False, True])
+def test_only_a_product_that_depends_on_the_last_waits_for_a_sync(dependent):
+    builder = t.Builder()
+    x = builder.input("x", (16, 16), np.float32)
+    weights = [builder.array(np.full((16, 16), k, np.float32)) for k in (2, 3)]
+    first = t.matmul(x, weights[0])
+    second = t.matmul(first if dependent else x, weights[1])
+    outputs = [builder.port("first", first), builder.port("second", second)]
+    graph = builder.finish([builder.port("x", x)], outputs)
+    # Each core also has a sync before its halt.
+    assert listing(compile_graph(graph, EVERYTHING)).count("sync") == 2 * (1 + dependent)
 
 
 def test_a_missing_sync_is_reported():

@@ -58,8 +58,11 @@ def test_training_on_four_chips_follows_one_chip(backend, steps, monkeypatch):
 
 
 @needs_corpus
-def test_resnet8_on_two_cores():
-    folder = Path(os.environ["TPUKIT_CORPUS"], "models/mlperf_resnet8")
+@pytest.mark.parametrize(
+    ("name", "share"), [("mlperf_resnet8", 0.6), ("coral_mnv1_uint8", 0.8), ("mlperf_vww", 1)]
+)
+def test_two_cores_take_a_share_of_the_cycles_of_one(name, share):
+    folder = Path(os.environ["TPUKIT_CORPUS"], "models", name)
     inputs, expected = (np.load(folder / f"{name}.npy") for name in ("inputs", "expected"))
     cycles = []
     for cores, count in ((1, 1), (2, len(inputs))):
@@ -69,4 +72,4 @@ def test_resnet8_on_two_cores():
             )
         cycles.append(tpu.stats.cycles // count)
     print(cycles)
-    assert cycles[1] <= 0.6 * cycles[0]
+    assert cycles[1] <= share * cycles[0]

@@ -22,7 +22,7 @@ from .schedule.allocation import Allocation
 from .schedule.groups import group
 from .schedule.interleaving import in_turns, interleavable
 from .schedule.pooling import with_pooling_overlapped
-from .schedule.sharding import shares
+from .schedule.sharding import shares, syncs
 from .schedule.steps import End, EndOfTiles, NextTile, flatten
 
 __all__ = ["Image", "Layer", "compile_graph"]
@@ -55,15 +55,15 @@ def compile_graph(
 
     layers: list[Layer] = []
     numbers: dict[Op, int] = {}  # of each operator's layer
-    tables = early_table(steps, config)
-    for before, op in zip([None, *steps], steps, strict=False):
+    tables, waiting = early_table(steps, config), syncs(steps, shared, allocation)
+    for op in steps:
         whole = origins.get(op, op)
         if whole not in numbers and not isinstance(op, NextTile | EndOfTiles):
             _note_layer(layers, whole, emitters[0].repeats)
             numbers[whole] = len(layers) - 1
         for emitter in emitters:
             emitter.layer = numbers.get(whole, emitter.layer)
-            if before and (op in shared or before in shared):
+            if op in waiting:
                 emitter.sync()
         contexts[0].load_table(tables.get(op, b""))
         for tensor, address in allocation.arrivals.get(op, ()):

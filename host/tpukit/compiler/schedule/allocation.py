@@ -1,7 +1,7 @@
 """Decides where each tensor lives: in the unified buffer if it fits, else in external memory."""
 
 from collections import Counter, defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Sequence
 from heapq import nlargest
 
 from tpukit.ir import ops
@@ -93,6 +93,20 @@ class Allocation:
     @property
     def spilled(self) -> set[Tensor]:
         return {tensor for tensor, home in self.homes.items() if isinstance(home, External)}
+
+    def conflict(self, one: Op, other: Op) -> bool:
+        """Whether either writes bytes of external memory that the other uses."""
+
+        def spans(tensors: Iterable[Tensor]) -> list[range]:
+            homes = ((self.homes.get(tensor), tensor.nbytes) for tensor in tensors)
+            return [range(at.offset, at.offset + n) for at, n in homes if isinstance(at, External)]
+
+        return any(
+            written.start < used.stop and used.start < written.stop
+            for writer, user in ((one, other), (other, one))
+            for written in spans(writer.writes)
+            for used in spans((*user.reads, *user.writes))
+        )
 
     def _place_outside(self, tensor: Tensor) -> range:
         span = self._external.find(aligned(tensor.nbytes))

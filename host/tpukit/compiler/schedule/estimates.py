@@ -4,6 +4,7 @@ from collections.abc import Container
 from math import prod
 
 from tpukit.ir import ops
+from tpukit.ir.dtypes import INT16
 from tpukit.ir.graph import Operand, Tensor
 from tpukit_hdl.config import LINE_TAPS, Config
 
@@ -33,7 +34,9 @@ def matrix_cycles(op: ops.Product, config: Config) -> float:
         rows = passes * min(width, along.stride)
     else:
         rows = height * -(-width * depth // config.side)
-    return op.terms * -(-channels // config.side) * rows * max(pixels, config.side)
+    # Weights with a zero point are int16s, which usually pass through the MXU as two int8s.
+    terms = op.terms * (2 if op.inputs[1].dtype == INT16 else 1)
+    return terms * -(-channels // config.side) * rows * max(pixels, config.side)
 
 
 def vector_cycles(op: ops.Map | ops.Fold | ops.Product, config: Config) -> float:

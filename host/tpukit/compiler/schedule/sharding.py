@@ -1,18 +1,20 @@
 """Decides which products the cores of a chip share, and cuts each into their shares."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from math import prod
 
 from tpukit.ir.graph import Op
 from tpukit.ir.ops import Product
 from tpukit_hdl.config import Config
 
-from .estimates import matrix_cycles, shown_bytes
+from .allocation import Allocation
+from .estimates import cycles, matrix_cycles, shown_bytes, vector_cycles
 from .products import CHANNELS, is_depthwise, part_of, with_long_rows
 from .steps import Begin, End, TiledProduct
 from .tiling import evenly
 
-_LEAST_GAIN = 400  # in cycles: about what it costs to drain the engines at a sync, and refill them
+_SYNC_CYCLES = 400  # about what it costs to drain the engines at a sync, and refill them
+_LEAST_SAVING = 0.1  # of one core's cycles; the estimates are too rough to trust a smaller one
 
 
 def shares(steps: Sequence[Op], config: Config) -> dict[Op, Sequence[Op]]:
@@ -32,10 +34,39 @@ def shares(steps: Sequence[Op], config: Config) -> dict[Op, Sequence[Op]]:
                 shared |= {begin: [begin] * config.cores, op: [op] * config.cores}
         elif any(begin.inputs for begin, _ in loops):
             continue
-        elif isinstance(op, Product) and _gain(op, config) > _LEAST_GAIN:
+        elif isinstance(op, Product) and _gain(op, config) > _SYNC_CYCLES:
             whole = with_long_rows(op)
             shared[op] = min(_cuts(whole, config), key=lambda parts: _cycles(parts, config, whole))
-    return shared
+    # One core keeps its tensors on the chip and overlaps its layers, which may be faster in all.
+    products = [op for op in shared if isinstance(op, Product)]
+    alone = sum(cycles(op, (), config) for op in products)
+    together = sum(_shared_cycles(op, config) for op in products)
+    return shared if together < (1 - _LEAST_SAVING) * alone else {}
+
+
+def syncs(steps: Sequence[Op], shared: Collection[Op], allocation: Allocation) -> set[Op]:
+    """The steps before which the cores wait for each other.
+
+    Those are on either side of a shared step, but for between products that don't depend on each
+    other, such as the two branches of a residual block.
+    """
+    waiting: set[Op] = set()
+    running: list[Op] = []  # the steps since the last sync
+    for op in steps:
+        if running and (op in shared or running[-1] in shared):
+            products = all(isinstance(each, Product) and each in shared for each in (*running, op))
+            if not products or any(allocation.conflict(op, each) for each in running):
+                waiting.add(op)
+                running = []
+        running.append(op)
+    return waiting
+
+
+def _shared_cycles(op: Product, config: Config) -> float:
+    """An estimate. The bus is never all in use, and hides only partly behind the arithmetic."""
+    beats = sum(map(shown_bytes, {*op.inputs, *op.outputs})) / config.bus_bytes
+    busy = max(matrix_cycles(op, config), vector_cycles(op, config)) / config.cores
+    return max(busy + beats / 3, 1.6 * beats) + _SYNC_CYCLES
 
 
 def _gain(op: Product, config: Config) -> float:
