@@ -19,7 +19,7 @@ def call(*command, cwd):
 
 @pytest.mark.signoff
 @pytest.mark.parametrize("source", ["wheel", "git"])
-def test_the_demo_and_a_bench_run_from_an_install(source, tmp_path):
+def test_demo_verify_and_verilog_run_from_an_install(source, tmp_path):
     call(sys.executable, "-m", "venv", "env", cwd=tmp_path)
     pip, tpukit = (tmp_path / "env/bin" / name for name in ("pip", "tpukit"))
     requirement = f"git+{ROOT.as_uri()}"
@@ -28,4 +28,8 @@ def test_the_demo_and_a_bench_run_from_an_install(source, tmp_path):
         (requirement,) = tmp_path.glob("*.whl")
     call(pip, "install", requirement, cwd=tmp_path)
     assert "100 of 100 outputs agree" in call(tpukit, "demo", cwd=tmp_path)
-    assert "ok" in call(tpukit, "verify", "--config", "edge4", "--bench", "mxu", cwd=tmp_path)
+    benches = [word for name in ("mxu", "memories") for word in ("--bench", name)]
+    assert call(tpukit, "verify", "--config", "edge4", *benches, cwd=tmp_path).count(" ok\n") == 2
+    call(tpukit, "verilog", "--config", "edge4", "-o", "rtl", cwd=tmp_path)
+    assert "module tpukit_top" in (tmp_path / "rtl/tpukit_top.v").read_text()
+    assert (tmp_path / "rtl/tb/tpukit_top_tb.v").exists()

@@ -58,8 +58,9 @@ def test_a_bench_needs_its_block():
         verify(PRESETS["edge4"], config_name="edge4", seed=0, benches=["ici"])
 
 
+# The test plan's own test, in tests/signoff, runs every bench on `everything`.
 @pytest.mark.signoff
-@pytest.mark.parametrize("name", [*EDGE, "train8", *ALL_CORNERS])
+@pytest.mark.parametrize("name", [*EDGE, "train8", *(c for c in ALL_CORNERS if c != "everything")])
 def test_every_bench(name):
     check(name, benches_of(CONFIGS[name]), seed=1)
 
