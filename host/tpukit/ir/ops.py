@@ -162,6 +162,7 @@ class Loop(Op):
     def renamed(self, names: Mapping[Tensor, Tensor]) -> Self:
         return replace(
             super().renamed(names),
+            parameters=tuple(names.get(tensor, tensor) for tensor in self.parameters),
             body=tuple(op.renamed(names) for op in self.body),
             results=tuple(y.renamed(names) for y in self.results),
         )
