@@ -81,6 +81,23 @@ def test_so_it_does_in_a_batch_matmul():
         np.testing.assert_array_equal(run_graph(read_tflite(data), inputs)["y"], expected)
 
 
+def test_so_it_does_in_a_division():
+    """The scales' ratio is nearly 24, so many quotients are all but ties."""
+    pytest.importorskip("tflite_micro")
+    a, b = np.int8(np.meshgrid(np.r_[-64:-15, 16:64], np.r_[-64:0, 1:64]))
+    for seed in range(6):
+        scales, w = np.random.default_rng(seed).uniform(0.03, 0.09, 2).astype("f4"), Writer()
+        x, z, y = (
+            w.tensor(name, a.shape, "int8", scale=scale)
+            for name, scale in zip("aby", (*scales, scales[0] / scales[1] / 24), strict=True)
+        )
+        w.operator("DIV", [x, z], [y], "Div")
+        data, inputs = w.finish([x, z], [y]), {"a": a, "b": b}
+        np.testing.assert_array_equal(
+            run_graph(read_tflite(data), inputs)["y"], micro(data, inputs)["y"], str(seed)
+        )
+
+
 @SHARES
 @pytest.mark.parametrize("kind", ["MUL", "PRELU", "ADD", "SUB"])
 @pytest.mark.parametrize("dtype", ["int8", "uint8"])

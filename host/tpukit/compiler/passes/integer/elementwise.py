@@ -135,7 +135,7 @@ def div(target: Target, a: Value, b: Value) -> Value:
         return plus(bit_length(size(b)), rescale(nonzero, 64, offset=-64))
 
     def compute(a: Value, b: Value) -> Value:
-        factor, shift = multiplier(np.float32(scale(a)) / (np.float32(scale(b)) * target.scale))
+        factor, shift = multiplier(scale(a) / (scale(b) * target.scale))
         top = rescale(centred(a), tabulated(sign, b))
         bits = bit_length(t.maximum(top, minus(-1, top)))
         quotient = rescale(top, tabulated(lambda b: reciprocal(size(b)), b), bits)
