@@ -51,7 +51,8 @@ def test_so_it_does_once_compiled(name, seeds, tmp_path):
     for seed in seeds:
         data, stream = random_kernel(name, seed, runs=2)
         (tmp_path / "model.tflite").write_bytes(data)
-        config = "train8" if dtype.kind == "f" else ("edge8", "train8", "edge4", "edge16")[seed % 4]
+        turn = seed + list(KINDS).index(name)
+        config = "train8" if dtype.kind == "f" else ("edge8", "train8", "edge4", "edge16")[turn % 4]
         model = tpukit.Device(config, "golden").load(tmp_path / "model.tflite")
         for inputs, theirs in zip(stream, reference_stream(reference, data, stream), strict=True):
             ours = model(inputs)

@@ -20,6 +20,7 @@ from tpukit_hdl.config import Config
 from .fixed_steps import to_fixed_steps
 from .groups import Groups
 from .levels import Target
+from .widening import needs_widening, without_int16
 
 __all__ = ["to_integers"]
 
@@ -28,7 +29,9 @@ def to_integers(graph: Graph, config: Config) -> Graph:
     """The graph without marks. Its ports may have changed from floats to quantised integers."""
     if _has_marks(graph.ops):
         graph = rewrite(_replace_groups(graph), _drop_mark)
-    return graph if config.bfloat16 else to_fixed_steps(graph)
+    if not config.bfloat16:
+        return to_fixed_steps(graph)
+    return without_int16(graph) if needs_widening(graph, config) else graph
 
 
 def _has_marks(body: Sequence[Op]) -> bool:

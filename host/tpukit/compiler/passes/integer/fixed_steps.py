@@ -10,15 +10,16 @@ import numpy as np
 
 from tpukit import tensors as t
 from tpukit.ir import ops
-from tpukit.ir.dtypes import BOOL, INT8, INT16, INT32, is_float
+from tpukit.ir.dtypes import BOOL, INT8, is_float
 from tpukit.ir.evaluate import Values, evaluate_op
-from tpukit.ir.graph import Graph, Op, Operand, Tensor
+from tpukit.ir.graph import Graph, Op, Operand
 from tpukit.ir.program import Program, Word, Writer, inputs
 from tpukit.ir.views import View
 from tpukit.tensors import Builder, Value
 from tpukit.tensors.rewrite import rewrite
 
 from .levels import INT32_MAX, INT32_MIN, plus, rescale
+from .widening import without_int16
 
 _REPLACED = {"int_equal", "int_less", "int_mul", "select", "shift_right_signed"}
 # Bounds on the work of counting a loop's turns.
@@ -26,7 +27,7 @@ _LARGEST_COUNTER, _MOST_COUNTED_STEPS = 64, 50_000
 
 
 def to_fixed_steps(graph: Graph) -> Graph:
-    graph = _without_int16(graph)
+    graph = without_int16(graph)
     return rewrite(replace(graph, ops=list(map(_unconditional, graph.ops))), _rule)
 
 
@@ -175,39 +176,3 @@ def _updated(builder: Builder, op: ops.Update) -> Op | None:
         outputs=(Operand(op.outputs[0].tensor, old.view),),
         program=_in_fixed_steps(writer.finish(3, [new]), [False, False, True]),
     )
-
-
-def _without_int16(graph: Graph) -> Graph:
-    """Views count in elements, so a tensor can change its type alone. Weights keep theirs."""
-    names: dict[Tensor, Tensor] = {}
-
-    def note(tensors: list[Tensor]) -> None:
-        for x in tensors:
-            if x.dtype == INT16 and x not in names:
-                data = None if x.data is None else x.data.astype(INT32)
-                names[x] = replace(x, dtype=INT32, data=data)
-
-    def widened(op: Op) -> Op:
-        if isinstance(op, ops.Product):
-            note([x.tensor for x in (*op.others, *op.outputs)])
-            return replace(
-                op.renamed(names), inputs=(*op.inputs[:2], *op.renamed(names).inputs[2:])
-            )
-        if not isinstance(op, ops.Loop):
-            note([*op.reads, *op.writes])
-            return op.renamed(names)
-        note([*op.parameters, *(x.tensor for x in (*op.inputs, *op.outputs, *op.results))])
-        body = tuple(map(widened, op.body))
-        parameters = tuple(names.get(x, x) for x in op.parameters)
-        return replace(op.renamed(names), body=body, parameters=parameters)
-
-    note([port.tensor for port in graph.inputs] + [each.tensor for each in graph.state])
-    note([y.tensor for y in graph.results])
-    graph = graph.with_ops(list(map(widened, graph.ops)), names)
-    state = [
-        each._replace(tensor=names[each.tensor], initial=each.initial.astype(INT32))
-        if each.tensor in names
-        else each
-        for each in graph.state
-    ]
-    return replace(graph, inputs=[port.renamed(names) for port in graph.inputs], state=state)
