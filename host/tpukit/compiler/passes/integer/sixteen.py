@@ -73,20 +73,25 @@ def product(
         return t.requantise(plus(rescale(highs, 256), lows), requant)
 
     # The sum is 256 * coarse + fine, and may pass 32 bits. Where the multiplier is large, such a
-    # sum saturates anyway. Each channel takes one of the two ways, and a zero from the other.
+    # sum saturates anyway, so ``narrow``, which is the sum cut off at 32 bits, will do.
     carry = floored(lows, 8)
     coarse, fine = plus(highs, carry), plus(lows, rescale(carry, -256))
     saturates = shift <= (29 if wide else 45)
     narrow = plus(rescale(coarse, 256, low=INT32_MIN, high=INT32_MAX - 255), fine)
-    first = replace(_SUMS, multiplier=factor * saturates, shift=shift, twice=requant.twice)
-    factors = x.builder.array(factor * ~saturates)
-    if wide:  # Long multiplication, from the lowest digit up, loses nothing that rounding needs.
+    first = replace(_SUMS, multiplier=factor, shift=shift, twice=requant.twice)
+    if wide:
+        # Each channel takes one of two ways, and a zero from the other. The second is a long
+        # multiplication, from the lowest digit up, which loses nothing that rounding needs.
+        first = replace(first, multiplier=factor * saturates)
+        factors = x.builder.array(factor * ~saturates)
         top = floored(coarse, 15)
         middle = rescale(plus(coarse, rescale(top, -(1 << 15))), factors)
         carry = floored(plus(middle, floored(rescale(fine, factors), 8)), 15)
         coarse = plus(rescale(top, factors, low=-(1 << 30), high=1 << 30), carry)
         second = replace(_SUMS, shift=np.maximum(shift - 23, 0))
     else:
+        # The reference's sums have 32 bits. Those round as it does, and any excess is added on.
+        coarse = minus(coarse, rescale(coarse, 1, low=-(1 << 23), high=(1 << 23) - 1))
         second = replace(_SUMS, multiplier=factor * ~saturates, shift=np.maximum(shift - 8, 0))
     total = plus(t.requantise(narrow, first), t.requantise(coarse, second))
     return t.requantise(rescale(total, 1, low=-(1 << 30), high=1 << 30), target.scaled())
