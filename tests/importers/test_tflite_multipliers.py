@@ -81,6 +81,25 @@ def test_so_it_does_in_a_batch_matmul():
         np.testing.assert_array_equal(run_graph(read_tflite(data), inputs)["y"], expected)
 
 
+@pytest.mark.parametrize("kind", ["CONV_2D", "TRANSPOSE_CONV", "FULLY_CONNECTED"])
+@pytest.mark.parametrize("bias_type", [0, 2, 4], ids=["unset", "int32", "int64"])
+def test_an_int16_product_without_a_bias_keeps_as_many_bits(kind, bias_type):
+    """A 64-bit sum leaves room for 15 bits of the multiplier, which large results show."""
+    pytest.importorskip("tflite_micro")
+    w, dense = Writer(), kind == "FULLY_CONNECTED"
+    shape = (200, 1) if dense else (1, 10, 20, 1)
+    x, y = (w.tensor(name, shape, "int16", scale=s) for name, s in (("x", 1e-3), ("y", 1.23457e-3)))
+    weights = w.constant(np.full((1,) * len(shape), 113), "int8", scale=0.0101)
+    operands = [w.constant(shape), weights, x] if kind == "TRANSPOSE_CONV" else [x, weights, None]
+    w.operator(
+        kind, operands, [y], TABLES[kind], QuantizedBiasType=bias_type, **({} if dense else PLAIN)
+    )
+    data = w.finish([x], [y])
+    inputs = {"x": np.random.default_rng(0).integers(-32768, 32768, shape, np.int16)}
+    expected = micro(data, inputs)["y"]
+    np.testing.assert_array_equal(run_graph(read_tflite(data), inputs)["y"], expected)
+
+
 def test_so_it_does_in_a_division():
     """The scales' ratio is nearly 24, so many quotients are all but ties."""
     pytest.importorskip("tflite_micro")

@@ -120,7 +120,8 @@ def _product(k, weight_type, bias_type):
     table = {"CONV_2D": "Conv2D", "DEPTHWISE_CONV_2D": "DepthwiseConv2D"}.get(what)
     if what == "TRANSPOSE_CONV":
         return k.emit(what, [shape, w, x, bias], shape, "TransposeConv", **options)
-    bias = k.choice(bias, bias, None) if not k.floats else bias
+    # tflite-micro crashes on an int16 depthwise layer that has no bias.
+    bias = bias if k.floats or what == "DEPTHWISE_CONV_2D" else k.choice(bias, bias, None)
     options["FusedActivationFunction"] = k.choice(0, 0, 1)
     return k.emit(what, [x, w, bias], shape, table or "FullyConnected", **options)
 
@@ -146,6 +147,16 @@ def sums_past_32_bits(k):
     x = k.emit("RESHAPE", [x, image], image, like=x)
     inputs = [x, w, k.bias(x, w, 16, np.int64)]
     return k.emit("CONV_2D", inputs, [1, 1, 4, 16], "Conv2D", like=x, StrideH=1, StrideW=1)
+
+
+@kind("micro", "int16")
+def long_sums_in_32_bits(k):
+    """With an int32 bias, the reference's convolution has 32-bit sums, which these fit."""
+    depth = k.int(1200, 2500)
+    x, w = k.input([1, 4, 4, depth]), k.weights([16, 1, 1, depth], per_channel=True, axis=0)
+    y = k.new([1, 4, 4, 16], x.scale * float(w.scale.min()) * k.near(2**15))
+    inputs = [x, w, k.constant(np.zeros(16), np.int32, scale=np.float32(x.scale) * w.scale)]
+    return k.emit("CONV_2D", inputs, y.shape, "Conv2D", y=y, StrideH=1, StrideW=1)
 
 
 @kind("micro", "int8")

@@ -16,6 +16,7 @@ from tpukit.tensors import Value
 from .node import QUANTISED_TYPES, Node, handles, quantisation_of
 
 _SAME, _VALID = 0, 1
+_INT32_TYPE = 2  # in the schema's TensorType
 _LEAST_STEP = 1e-30
 _REDUCTIONS: dict[str, t.Reduction] = {
     "REDUCE_ALL": "min",
@@ -93,10 +94,13 @@ def _input_quantisation(node: Node, k: int = 0) -> Quantisation | None:
     if spec.type not in QUANTISED_TYPES:
         return None
     bias = 3 if node.kind == "TRANSPOSE_CONV" else 2
-    narrow = node.spec(bias).type == "INT32" if node.has(bias) else node.kind == "CONV_2D"
+    # Without a bias, an option gives its type. tflite-micro's transposed convolution ignores that.
+    narrow = node.option("QuantizedBiasType") == _INT32_TYPE and node.kind != "TRANSPOSE_CONV"
+    if node.has(bias):
+        narrow = node.spec(bias).type == "INT32"
     if spec.type == "INT16" and not narrow:
         return replace(quantisation_of(spec), runtime="tflite-int64")
-    require(node.option("QuantizedBiasType") in (0, 2), "its accumulator is not int32")
+    require(node.option("QuantizedBiasType") in (0, _INT32_TYPE), "its accumulator is not int32")
     return quantisation_of(spec)
 
 
