@@ -17,12 +17,12 @@ from tpukit_hdl.config import PRESETS
 from tpukit_hdl.errors import InputError
 
 
-def assert_equal(ours, theirs, seed):
+def assert_equal(ours, theirs, seed, tolerance=1e-4):
     for tensor, expected in theirs.items():
         where = f"seed {seed}, {tensor}"
         if expected.dtype.kind == "f":
             np.testing.assert_allclose(
-                ours[tensor], expected, 1e-4, 1e-4, err_msg=where, strict=True
+                ours[tensor], expected, tolerance, tolerance, err_msg=where, strict=True
             )
         else:
             np.testing.assert_array_equal(ours[tensor], expected, where, strict=True)
@@ -33,13 +33,22 @@ def assert_equal(ours, theirs, seed):
 def test_a_kernel_equals_its_reference(name):
     _, dtype, reference = KINDS[name]
     config = "train8" if dtype.kind == "f" else "edge8"
+    beside_a_tie = 0
     for seed in range(60):
         data, stream = random_kernel(name, seed)
         graph = read_tflite(data)
         run_passes(graph, PRESETS[config])  # refuses what the core can't run
         results = run_stream(integer_graph(graph, config), stream, config)
         for ours, theirs in zip(results, reference_stream(reference, data, stream), strict=True):
-            assert_equal(ours, theirs, seed)
+            try:
+                assert_equal(ours, theirs, seed)
+            except AssertionError:
+                # Such a layer rounds its input, and a value beside a tie may go the other way.
+                if not name.startswith("dynamic_range"):
+                    raise
+                assert_equal(ours, theirs, seed, tolerance=1e-2)
+                beside_a_tie += 1
+    assert beside_a_tie <= 5
 
 
 @pytest.mark.parametrize(

@@ -206,7 +206,8 @@ def reciprocal_root(k):
 def product_of_variables(k):
     rows, columns, depth = *k.shape(2), k.choice(1, 9, 256)
     a, b = k.input([2, rows, depth]), k.input([2, depth, columns])
-    y = k.new([2, rows, columns], k.near(a.scale * k.choice(0.01, 4 * sqrt(depth))))
+    # Results may saturate, but must not pass 32 bits, where the reference wraps.
+    y = k.new([2, rows, columns], k.near(a.scale * sqrt(depth) * k.choice(0.01, 4)))
     return k.emit("BATCH_MATMUL", [a, b], y.shape, "BatchMatMul", y=y)
 
 
