@@ -17,7 +17,9 @@ from tpukit_sim import cache
 
 FLAGS = (
     *("-DNO_INCLUDES", "-DNO_ICE40_DEFAULT_ASSIGNMENTS"),
-    *("--output-split", "50000", "--x-initial", "0"),
+    *("--x-initial", "0"),
+    # The C++ compiler is quickest with short functions, in few files.
+    *("--output-split", "200000", "--output-split-cfuncs", "500", "-fno-dfg"),
 )
 # About the pace of the simulated UART, by which the host then times its retries.
 REAL_TIME_BAUD = 300

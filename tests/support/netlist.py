@@ -33,6 +33,10 @@ PADS = {
     "TBUF": ("O", "I", "OEN", None),
     "SB_IO": ("PACKAGE_PIN", "D_OUT_0", None, "D_IN_0"),
 }
+# The parameter with each LUT's table. Yosys's models are trees of multiplexers, which take far
+# longer to compile and to run than a shift of the table does.
+LUT_TABLES = {"SB_LUT4": "LUT_INIT"} | {f"LUT{inputs}": "INIT" for inputs in (1, 2, 3, 4)}
+LUT_OUTPUTS = {"F", "O", "Z"}
 INPUTS = ("uart_rx", "flash_cipo", "model_rx")
 
 
@@ -89,6 +93,8 @@ def _module(board, top):
         elif kind == "USRMCLK":
             ports.append("output flash_clk")
             body.append(f"assign flash_clk = {_nets(nets['USRMCLKI'])};")
+        elif kind in LUT_TABLES:
+            body.append(_look_up(cell["parameters"][LUT_TABLES[kind]], nets))
         elif kind in PADS:
             body += _pad(data, *(nets.get(pin) for pin in PADS[kind]))
         elif kind not in CLOCK_OUTPUTS and kind != "$scopeinfo":
@@ -97,6 +103,14 @@ def _module(board, top):
             )
     wires = [f"wire n{bit};" for bit in sorted(bit for bit in used if isinstance(bit, int))]
     return "\n".join([f"module netlist ({', '.join(ports)});", *wires, *body, "endmodule", ""])
+
+
+def _look_up(table, nets):
+    """In every family, the inputs' names sort from the index's least significant bit up."""
+    (output,) = LUT_OUTPUTS & nets.keys()
+    index = [nets[pin][0] for pin in sorted(nets) if pin != output]
+    assert len(table) == 1 << len(index)
+    return f"assign {_nets(nets[output])} = 1'({_literal(table)} >> {_nets(index)});"
 
 
 def _pad(data, pad, driven, released, sensed):
