@@ -27,7 +27,7 @@ board: $(VENV)/.has-board
 	$(BIN)/tpukit build --board $(BOARD) -o build/$(BOARD)
 
 signoff: $(VENV)/.has-signoff
-	$(BIN)/python -m pytest -m signoff -n auto --dist worksteal -rP --report=build/signoff
+	$(BIN)/python -m pytest -m signoff -n auto --maxschedchunk 1 -rP --report=build/signoff
 
 bench: $(VENV)/.has-bench
 	$(BIN)/python -m benchmarks $(if $(MODELS),--models '$(MODELS)')

@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+from support.signoff import _LONGEST
+
 TESTS = Path(__file__).parent
 SETTINGS = """
 [tool.pytest.ini_options]
@@ -28,6 +30,10 @@ def test_fault(number, record_property):
     record_property("caught", 1)
 """
 PAGE = "<!-- figures: begin -->\nstale\n<!-- figures: end -->\n"
+
+
+def test_the_modules_that_start_first_exist():
+    assert [name for name in _LONGEST if not (TESTS / f"{name}.py").exists()] == []
 
 
 @pytest.mark.parametrize("workers", ["0", pytest.param("2", marks=pytest.mark.signoff)])

@@ -18,6 +18,13 @@ _SOURCES = (
     *("hdl", "sim", "tb", "fpga", "host", "benchmarks", "examples"),
     *("pyproject.toml", "tests/conftest.py", "tests/support"),
 )
+# The modules whose tests take minutes each. They start first, so that none is left to run alone at
+# the end.
+_LONGEST = (
+    *("tb/test_benches", "signoff/test_coverage", "fpga/test_netlist", "signoff/test_soak"),
+    *("fpga/test_build_bare", "fpga/test_build_figures", "hdl/test_equivalence"),
+    *("host/test_generate", "signoff/test_mutation"),
+)
 _FIGURES = re.compile(r"(<!-- figures: begin -->\n).*?(<!-- figures: end -->)", re.S)
 
 # The rows of the page's table: a check, the file in tests/signoff that makes it, and its figure.
@@ -76,7 +83,7 @@ class Ledger:
         write_file(self._plan, json.dumps([item.nodeid for item in items]))
         passed = {test for test, r in self._results().items() if r["outcome"] == "passed"}
         config.hook.pytest_deselected(items=[item for item in items if item.nodeid in passed])
-        items[:] = [item for item in items if item.nodeid not in passed]
+        items[:] = sorted((item for item in items if item.nodeid not in passed), key=_turn)
 
     def pytest_runtest_logreport(self, report):
         """A test has passed only once its teardown has."""
@@ -92,6 +99,7 @@ class Ledger:
         if report.when == "teardown" and (result.get("ran") or result["outcome"] != "passed"):
             result |= {
                 "test": report.nodeid,
+                "seconds": round(result["seconds"], 1),
                 "module": self._modules[_file_of(report.nodeid)],
                 "figures": dict(report.user_properties),
             }
@@ -134,6 +142,11 @@ class Ledger:
 
 def _file_of(test):
     return test.partition("::")[0]
+
+
+def _turn(item):
+    module = _file_of(item.nodeid).removeprefix("tests/").removesuffix(".py")
+    return _LONGEST.index(module) if module in _LONGEST else len(_LONGEST)
 
 
 def _module_fingerprints(root):
