@@ -115,12 +115,12 @@ class Connection:
                 f"the board on {self.port.device} has stopped answering; check its power and "
                 "cable, load it again with `tpukit flash`, or build it for a lower baud rate"
             )
-        patience = deadline.attempt(
+        reply_timeout = deadline.attempt(
             _LATENCY_SECONDS + 3 * self._byte_seconds * max(map(len, frames))
         )
         self.port.write(b"".join([*frames[:-1], window[-1].wire]))
         limit = self._timeout + 3 * self._byte_seconds * total
-        for request, status, data in self._replies(window, patience, limit):
+        for request, status, data in self._replies(window, reply_timeout, limit):
             if not status & GREETED:
                 raise BoardResetError(
                     f"the board on {self.port.device} was reset and has lost its memory; check "
@@ -134,15 +134,15 @@ class Connection:
             yield request, status, data
 
     def _replies(
-        self, window: list[Request], patience: float, limit: float
+        self, window: list[Request], reply_timeout: float, limit: float
     ) -> Iterator[tuple[Request, int, bytes]]:
-        """Ends after ``patience`` seconds of silence, or ``limit`` seconds of nothing but noise."""
+        """Ends after ``reply_timeout`` seconds of silence, or ``limit`` seconds of only noise."""
         waiting = list(window)
         heard = answered = monotonic()
         while window[-1] in waiting:
             now = monotonic()
             if not (arrived := self.port.read()):
-                if now > heard + patience:
+                if now > heard + reply_timeout:
                     return
             else:
                 heard = monotonic()
@@ -161,12 +161,12 @@ class Connection:
         hello = Request.build(Kind.HELLO, 0, IDENTITY_BYTES, self._tags)
         deadline = _Deadline(self._timeout)
         while not deadline.passed():
-            patience = deadline.attempt(2 * _LATENCY_SECONDS)
+            reply_timeout = deadline.attempt(2 * _LATENCY_SECONDS)
             usable = False
             for rate in filter(port.set_baud, rates):
                 usable = True
                 port.write(hello.wire)
-                wait = min(patience, self._timeout / len(rates)) + 300 / rate
+                wait = min(reply_timeout, self._timeout / len(rates)) + 300 / rate
                 limit = self._timeout / len(rates) + 2000 / rate
                 for _, status, data in self._replies([hello], wait, limit):
                     identity = self._identify(data)
@@ -206,11 +206,11 @@ class _Deadline:
     def extend(self) -> None:
         self._end, self._attempts = monotonic() + self._seconds, 0
 
-    def attempt(self, patience: float) -> float:
+    def attempt(self, least: float) -> float:
         """How long this attempt waits: longer than the last that failed."""
         self.first = self._attempts == 0
         self._attempts += 1
-        return max(patience, min(patience * 1.5 ** (self._attempts - 1), self._seconds / 4))
+        return max(least, min(least * 1.5 ** (self._attempts - 1), self._seconds / 4))
 
     def passed(self) -> bool:
         # A computer that was asleep has used up the time, but deserves a second attempt.

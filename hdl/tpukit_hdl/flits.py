@@ -11,7 +11,7 @@ ALL_LINKS = (1 << LINKS) - 1
 LINK_WORDS = 128  # that each end holds, in each direction
 FLIT_WORDS = 16
 FRAME_BITS = 32  # of the header, and of the CRC
-PATIENCE = 1 << 14  # cycles of the link clock without an answer, after which a link is down
+LINK_TIMEOUT = 1 << 14  # cycles of the link clock without an answer, after which a link is down
 
 
 def header_fields(window: int = LINK_WORDS, flit_words: int = FLIT_WORDS) -> dict[str, int]:

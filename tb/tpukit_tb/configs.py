@@ -49,6 +49,6 @@ FLOAT_CORNERS = {
 PACKED_CORNERS = {"packed": replace(_SMALLEST, side=5, fir_taps=2, packed_products=True)}
 
 
-def short_patience(config: Config) -> int:
+def short_timeout(config: Config) -> int:
     """A link's time-out that a bench soon reaches, and that a few of the longest flits fit in."""
     return max(128, 4 * FLIT_WORDS * 8 * config.buffer_width // config.link_bits)

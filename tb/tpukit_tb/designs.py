@@ -33,7 +33,7 @@ from tpukit_hdl.verilog import TOP, convert
 from tpukit_sim import builds
 
 from . import ports
-from .configs import short_patience
+from .configs import short_timeout
 from .ports import CONTROLS, TRACED_CONTROLS, Port, axi_channel
 
 _PARTS: dict[str, Callable[[Config], dict[str, wiring.Component]]] = {
@@ -79,7 +79,7 @@ _PARTS: dict[str, Callable[[Config], dict[str, wiring.Component]]] = {
     "arbiter": lambda c: {"arbiter": Arbiter(bus_bytes=c.bus_bytes, cores=c.cores)},
     "messages": lambda c: {"send": SendEngine(c), "receive": ReceiveEngine(c)},
     "ici": lambda c: {
-        "ici": Interconnect(bits=c.link_bits, width=c.buffer_width, patience=short_patience(c))
+        "ici": Interconnect(bits=c.link_bits, width=c.buffer_width, timeout=short_timeout(c))
     },
     "core": lambda c: {"core": Chip(c)},
 }

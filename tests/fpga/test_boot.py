@@ -23,7 +23,7 @@ from tpukit.tools.boot_model import _changed
 from tpukit.tools.selftest import self_test
 from tpukit_fpga.boards import BOARDS
 from tpukit_fpga.flash_image import Span, check_image, make_image
-from tpukit_fpga.gateware.boot import least_divisor, patience_cycles
+from tpukit_fpga.gateware.boot import least_divisor, timeout_cycles
 from tpukit_fpga.protocol import BootState
 from tpukit_hdl.errors import InputError
 
@@ -150,7 +150,7 @@ def test_a_sender_may_ignore_ready_and_a_pause_drops_half_an_input(product):
         port.write(b"lost")
         port.flush()
         for _ in range(2):  # The bytes are surely on the wire before the second.
-            board.run(patience_cycles(Fraction(least_divisor(24_000_000))) + 10_000)
+            board.run(timeout_cycles(Fraction(least_divisor(24_000_000))) + 10_000)
         product.check(port)
 
 

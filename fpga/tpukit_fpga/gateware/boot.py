@@ -29,7 +29,7 @@ MODEL_UART = wiring.Signature({"rx": In(1, init=1), "tx": Out(1, init=1), "ready
 
 _HEADER_BYTES = HEADER.size + CHECK_BYTES
 _ACCESS_CYCLES = 40  # for one byte, behind a refresh of the SDRAM
-_PATIENCE_BYTES = 1000
+_TIMEOUT_BYTES = 1000
 
 
 def least_divisor(clock_hz: int) -> float:
@@ -41,9 +41,9 @@ def least_divisor(clock_hz: int) -> float:
     return ((_HEADER_BYTES + 3) * cycles_per_byte(clock_hz) + _ACCESS_CYCLES) / 10
 
 
-def patience_cycles(divisor: Fraction) -> int:
+def timeout_cycles(divisor: Fraction) -> int:
     """The pause after which half an input is dropped: the time of 1,000 to 2,000 bytes."""
-    return 1 << int(10 * divisor * _PATIENCE_BYTES).bit_length()
+    return 1 << int(10 * divisor * _TIMEOUT_BYTES).bit_length()
 
 
 class Boot(wiring.Component):
@@ -231,7 +231,7 @@ class Boot(wiring.Component):
         Raw bytes have no framing, so a pause is the way back into step after a byte was lost.
         """
         half_received = Signal()
-        silence = Signal(patience_cycles(self._divisor).bit_length(), reset_less=True)
+        silence = Signal(timeout_cycles(self._divisor).bit_length(), reset_less=True)
         m.d.sync += silence.eq(silence + 1)
         with m.If(receiver.valid | ~half_received):
             m.d.sync += silence.eq(0)

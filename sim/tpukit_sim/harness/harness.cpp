@@ -16,7 +16,7 @@
 #endif
 
 constexpr int kResetCycles = 4;
-constexpr int kRegisterPatience = 1000;
+constexpr int kRegisterTimeout = 1000;
 constexpr int kHalfPeriodPs = 5000;
 
 #ifdef LINK_WORD_BYTES
@@ -123,7 +123,7 @@ class Harness {
         core.s_axil_awaddr = offset;
         core.s_axil_wdata = value;
         core.s_axil_awvalid = core.s_axil_wvalid = 1;
-        for (int k = 0; k < kRegisterPatience; k++) {
+        for (int k = 0; k < kRegisterTimeout; k++) {
             const bool address = core.s_axil_awready, data = core.s_axil_wready;
             const bool answered = core.s_axil_bvalid;
             tick();
@@ -138,7 +138,7 @@ class Harness {
         Vcore& core = *core_;
         core.s_axil_araddr = offset;
         core.s_axil_arvalid = 1;
-        for (int k = 0; k < kRegisterPatience; k++) {
+        for (int k = 0; k < kRegisterTimeout; k++) {
             const bool address = core.s_axil_arready, answered = core.s_axil_rvalid;
             const uint32_t value = core.s_axil_rdata;
             tick();

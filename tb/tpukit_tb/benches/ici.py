@@ -10,15 +10,15 @@ from tpukit_sim.golden.cycle.ici import Interconnect
 from tpukit_sim.golden.cycle.interfaces import LinkWords
 
 from ..cables import Wire
-from ..configs import short_patience
+from ..configs import short_timeout
 from ..lockstep import Bench
 from ..stimulus import Chance
 
 
 async def run(bench: Bench) -> None:
     config, rng = bench.config, bench.rng
-    patience, word_phits = short_patience(config), 8 * config.buffer_width // config.link_bits
-    sizes = {"bits": config.link_bits, "width": config.buffer_width, "patience": patience}
+    timeout, word_phits = short_timeout(config), 8 * config.buffer_width // config.link_bits
+    sizes = {"bits": config.link_bits, "width": config.buffer_width, "timeout": timeout}
     ici = Interconnect([LinkWords() for _ in range(LINKS)], **sizes)
     await bench.power_on({"ici": ici})
     traffic = _Traffic(bench, ici)
@@ -44,26 +44,24 @@ async def run(bench: Bench) -> None:
     dead = rng.randrange(LINKS)
     for cut in (True, False):
         wires[dead].cut = cut
-        await traffic.run(3 * patience + 100)
+        await traffic.run(3 * timeout + 100)
         if [words.down for words in ici.words] != [cut and k | 1 == dead | 1 for k in range(LINKS)]:
             bench.fail(f"the wrong links are down, with link {dead} {'cut' if cut else 'mended'}")
     if min(traffic.delivered) <= LINK_WORDS:
         bench.fail(f"the links delivered only {traffic.delivered} words")
     await traffic.restart()
     await traffic.run(spell // 2 + 200)
-    await _short_resets(bench, ici, traffic, patience)
+    await _short_resets(bench, ici, traffic, timeout)
 
 
-async def _short_resets(
-    bench: Bench, ici: Interconnect, traffic: "_Traffic", patience: int
-) -> None:
+async def _short_resets(bench: Bench, ici: Interconnect, traffic: "_Traffic", timeout: int) -> None:
     """One cycle off, or in reset, clears the core's side of links that are down, or new."""
     traffic.hungry = False
     for wire in traffic.wires:
         wire.cut = True
     for enable, cycles, reset in (
-        (ALL_LINKS, patience + 20, False),
-        (ALL_LINKS, patience + 20, True),
+        (ALL_LINKS, timeout + 20, False),
+        (ALL_LINKS, timeout + 20, True),
         (0, 30, True),
     ):
         ici.enable = enable

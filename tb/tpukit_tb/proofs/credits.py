@@ -6,7 +6,7 @@ from typing import Any
 
 from amaranth import Signal, Value
 
-from tpukit_hdl.flits import PATIENCE
+from tpukit_hdl.flits import LINK_TIMEOUT
 from tpukit_hdl.rtl.ici import flow_control
 
 from .harness import Bug, Harness, Proof
@@ -37,7 +37,7 @@ def _cable(h: Harness, sender: Any, receiver: Any) -> list[tuple[Any, Any]]:
 def _credits(h: Harness, module: Any) -> None:
     """Words go from ``a`` to ``b``. Each count is measured from the credit that ``a`` has seen."""
     a, b = (
-        module.FlowControl(patience=PATIENCE, window=_WINDOW, flit_words=_FLIT_WORDS)
+        module.FlowControl(timeout=LINK_TIMEOUT, window=_WINDOW, flit_words=_FLIT_WORDS)
         for _ in range(2)
     )
     sender, wanted = h.add(a), h.add(b)["wanted"]

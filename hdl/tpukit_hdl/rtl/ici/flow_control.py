@@ -19,7 +19,7 @@ class FlowControl(wiring.Component):
     ``epoch`` agrees: the other end has gone back to the first word that was not ``accepted``. No
     timer is needed. ``room`` is the words that may still arrive.
 
-    ``down`` is high once no header has said ``hears`` for ``patience`` cycles, a power of two.
+    ``down`` is high once no header has said ``hears`` for ``timeout`` cycles, a power of two.
     """
 
     written: Signal
@@ -34,9 +34,9 @@ class FlowControl(wiring.Component):
     down: Signal
 
     def __init__(
-        self, *, patience: int, window: int = LINK_WORDS, flit_words: int = FLIT_WORDS
+        self, *, timeout: int, window: int = LINK_WORDS, flit_words: int = FLIT_WORDS
     ) -> None:
-        self._patience, self._window, self._flit_words = patience, window, flit_words
+        self._timeout, self._window, self._flit_words = timeout, window, flit_words
         layout, number = data.StructLayout(header_fields(window, flit_words)), window.bit_length()
         super().__init__(
             {
@@ -95,6 +95,6 @@ class FlowControl(wiring.Component):
         return m
 
     def _timer(self, m: Module, restart: Value, name: str) -> Value:
-        cycles = Signal(range(self._patience + 1), name=name)
+        cycles = Signal(range(self._timeout + 1), name=name)
         m.d.sync += cycles.eq(Mux(restart, 0, cycles + ~cycles[-1]))
         return cycles[-1]

@@ -8,7 +8,7 @@ from amaranth.lib.cdc import FFSynchronizer
 from amaranth.lib.memory import Memory
 from amaranth.lib.wiring import In, Out, connect, flipped
 
-from ...flits import LINK_WORDS, LINKS, PATIENCE
+from ...flits import LINK_TIMEOUT, LINK_WORDS, LINKS
 from ..idioms import delay, named
 from ..interfaces import Cable, LinkWords, cable, link_words
 from .crossing import Crossing
@@ -35,8 +35,8 @@ class Link(wiring.Component):
     cable: Cable
     replayed: Signal
 
-    def __init__(self, *, bits: int, width: int, patience: int) -> None:
-        self._bits, self._word_bits, self._patience = bits, 8 * width, patience
+    def __init__(self, *, bits: int, width: int, timeout: int) -> None:
+        self._bits, self._word_bits, self._timeout = bits, 8 * width, timeout
         super().__init__(
             {
                 "enable": In(1),
@@ -52,7 +52,7 @@ class Link(wiring.Component):
         m.submodules.enable_crossing = FFSynchronizer(self.enable, awake, o_domain="link")
         sizes = {"bits": self._bits, "word_bits": self._word_bits}
         flow, framer, deframer = (
-            FlowControl(patience=self._patience),
+            FlowControl(timeout=self._timeout),
             Framer(**sizes),
             Deframer(**sizes),
         )
@@ -140,8 +140,8 @@ class Interconnect(wiring.Component):
     cables: list[Cable]
     replayed: Signal
 
-    def __init__(self, *, bits: int, width: int, patience: int = PATIENCE) -> None:
-        self._sizes = {"bits": bits, "width": width, "patience": patience}
+    def __init__(self, *, bits: int, width: int, timeout: int = LINK_TIMEOUT) -> None:
+        self._sizes = {"bits": bits, "width": width, "timeout": timeout}
         super().__init__(
             {
                 "link_clk": In(1),

@@ -13,7 +13,7 @@ from tpukit.runtime.backends import Backends
 from tpukit.runtime.resident import Block
 from tpukit.runtime.runner import Runtime, Stats
 from tpukit_hdl.errors import DeviceError, InputError
-from tpukit_hdl.flits import ALL_LINKS, LINKS, PATIENCE
+from tpukit_hdl.flits import ALL_LINKS, LINK_TIMEOUT, LINKS
 from tpukit_hdl.isa import Engine
 from tpukit_hdl.registers import Cause, Register
 from tpukit_sim.cabling import Cabling, cable
@@ -83,7 +83,7 @@ class Fabric:
         outputs = [runtime.stage(image, given) for runtime, image, given in jobs]
         hops = max(len(image.commands[Engine.RECEIVE]) for image in images)
         limit = max(image.max_cycles for image in images) * (1 + self._latency * bool(hops) // 100)
-        self._execute(runtimes, [0] * len(images), limit + 2 * PATIENCE)
+        self._execute(runtimes, [0] * len(images), limit + 2 * LINK_TIMEOUT)
         self.stats = replace(self.stats, macs=sum(image.macs for image in images))
         for runtime, image, _ in jobs:
             runtime.finish(image)

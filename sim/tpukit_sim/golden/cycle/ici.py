@@ -4,7 +4,7 @@ import zlib
 from collections import deque
 from types import SimpleNamespace
 
-from tpukit_hdl.flits import FLIT_WORDS, FRAME_BITS, LINK_WORDS, LINKS, PATIENCE, header_fields
+from tpukit_hdl.flits import FLIT_WORDS, FRAME_BITS, LINK_TIMEOUT, LINK_WORDS, LINKS, header_fields
 
 from .block import Block
 from .interfaces import Cable, LinkWords
@@ -58,8 +58,8 @@ class _Wire:
 class FarSide:
     """The part of a link that runs on the link clock, as it is after a reset."""
 
-    def __init__(self, wire: _Wire, patience: int) -> None:
-        self._wire, self._patience = wire, patience
+    def __init__(self, wire: _Wire, timeout: int) -> None:
+        self._wire, self._timeout = wire, timeout
         self.written, self.consumed = _Synchroniser(), _Synchroniser()
         self.acknowledged = self.accepted = self.freed = self.following = 0
         self.acknowledged_copy = self.accepted_copy = 0
@@ -72,7 +72,7 @@ class FarSide:
 
     @property
     def down(self) -> bool:
-        return self.unanswered == self._patience
+        return self.unanswered == self._timeout
 
     @property
     def room(self) -> int:
@@ -100,7 +100,7 @@ class FarSide:
             count=count,
             epoch=self.epoch,
             wanted=self.wanted,
-            hears=self.silence < self._patience,
+            hears=self.silence < self._timeout,
             first=first,
             accepted=self.accepted,
             consumed=self.consumed.o,
@@ -109,9 +109,9 @@ class FarSide:
         self._phits += ((k == 0, phit) for k, phit in enumerate(self._wire.phits(self.sent, words)))
 
     def _heed(self, header: SimpleNamespace | None) -> None:
-        self.silence = 0 if header else min(self.silence + 1, self._patience)
+        self.silence = 0 if header else min(self.silence + 1, self._timeout)
         answered = header and header.hears
-        self.unanswered = 0 if answered else min(self.unanswered + 1, self._patience)
+        self.unanswered = 0 if answered else min(self.unanswered + 1, self._timeout)
         if header is None:
             return
         self.acknowledged, self.freed, self.asked = header.accepted, header.consumed, header.wanted
@@ -137,9 +137,9 @@ class FarSide:
 
 
 class Link(Block):
-    def __init__(self, words: LinkWords, *, bits: int, width: int, patience: int) -> None:
+    def __init__(self, words: LinkWords, *, bits: int, width: int, timeout: int) -> None:
         self.words, self.cable, self.enable, self.replayed = words, Cable(), False, False
-        self._sizes = (_Wire(bits // 8, width), patience)
+        self._sizes = (_Wire(bits // 8, width), timeout)
         self._outgoing, self._incoming = [0] * LINK_WORDS, [0] * LINK_WORDS
         self.far, self._awake = FarSide(*self._sizes), _Synchroniser()
         self.reset()
@@ -194,12 +194,10 @@ class Link(Block):
 
 class Interconnect(Block):
     def __init__(
-        self, words: list[LinkWords], *, bits: int, width: int, patience: int = PATIENCE
+        self, words: list[LinkWords], *, bits: int, width: int, timeout: int = LINK_TIMEOUT
     ) -> None:
         self.words, self.enable, self.replayed = words, 0, 0
-        self.links = [
-            Link(words[k], bits=bits, width=width, patience=patience) for k in range(LINKS)
-        ]
+        self.links = [Link(words[k], bits=bits, width=width, timeout=timeout) for k in range(LINKS)]
         self.cables = [link.cable for link in self.links]
 
     def reset(self) -> None:
