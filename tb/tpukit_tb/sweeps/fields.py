@@ -1,8 +1,8 @@
 """Programs that put each end of each field into a command whose outcome depends on it.
 
-Nothing here names a field. The commands are random ones, of which one field is then changed. The
-golden model says whether the result is legal, and whether another value would have given another
-outcome, so a new field is swept as soon as some random command makes use of it.
+The commands are random ones, of which one field is then changed. The golden model says whether the
+result is legal, and whether another value would have given another outcome, so a new field is swept
+as soon as some random command makes use of it.
 """
 
 from collections.abc import Iterator
@@ -67,6 +67,8 @@ def every_end(config: Config, rng: Random, goals: Goals) -> Iterator[Program]:
     sweeper = _Sweeper(config, rng)
     for engine in engines_of(config):
         for field in fields_of(engine, config).values():
+            if field.name.endswith("splat") and config.vector_lanes == 1:
+                continue  # There is no other lane to copy to, so no value can matter.
             name, allowed = f"{engine.name.lower()}.{field.name}", field.values(config)
             sweep = _each_bit if allowed == STEP_WORDS else _each_end
             for value, outcome in sweep(sweeper, engine, field, goals, name):
