@@ -49,20 +49,21 @@ def test_a_run_resumes_and_fills_the_page_once_all_has_passed(tmp_path, workers)
     shutil.copy(TESTS / "conftest.py", tmp_path / "tests")
     page, report, ran = (tmp_path / name for name in ("docs/signoff.md", "out/report.md", "ran"))
 
-    def signoff(*marks, workers=workers):
+    def signoff(*marks, workers=workers, options=()):
         for mark in ("interrupt", "fail"):
             (tmp_path / mark).unlink(missing_ok=True)
         for mark in marks:
             (tmp_path / mark).touch()
         ran.write_text("")
         command = [sys.executable, "-m", "pytest", "-m", "signoff", "-n", workers, "--report=out"]
-        status = subprocess.run(command, cwd=tmp_path).returncode
+        status = subprocess.run([*command, *options], cwd=tmp_path).returncode
         return status, "".join(sorted(ran.read_text()))
 
     assert signoff("interrupt", workers="0") == (pytest.ExitCode.INTERRUPTED, "01")
     assert "2 not run, 1 passed" in report.read_text()
     assert signoff("fail") == (pytest.ExitCode.TESTS_FAILED, "12")
     assert "- `tests/signoff/test_planted.py::test_fault[2]`" in report.read_text()
+    assert signoff(options=["--deselect=tests/signoff/test_planted.py::test_fault[2]"]) == (0, "")
     assert page.read_text() == PAGE
     assert signoff() == (0, "2")
     assert "All 3 are caught" in page.read_text()

@@ -25,6 +25,8 @@ _LONGEST = (
     *("fpga/test_build_bare", "fpga/test_build_figures", "hdl/test_equivalence"),
     *("host/test_generate", "signoff/test_mutation"),
 )
+# The options of pytest that leave tests out. A run with any of them does not rewrite the page.
+_SELECTORS = ("keyword", "deselect", "ignore", "ignore_glob")
 _FIGURES = re.compile(r"(<!-- figures: begin -->\n).*?(<!-- figures: end -->)", re.S)
 
 # The rows of the page's table: a check, the file in tests/signoff that makes it, and its figure.
@@ -74,7 +76,8 @@ class Ledger:
         self._modules = _module_fingerprints(self._root)
         self._plan = self._path.with_suffix(".plan")
         self._whole = config.args_source != pytest.Config.ArgsSource.ARGS
-        self._whole &= config.option.markexpr == "signoff" and not config.option.keyword
+        self._whole &= config.option.markexpr == "signoff"
+        self._whole &= not any(config.getoption(name) for name in _SELECTORS)
         self._running = {}
         folder.mkdir(parents=True, exist_ok=True)
 
