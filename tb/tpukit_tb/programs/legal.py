@@ -49,6 +49,8 @@ def overlap_program(config: Config, seed: int) -> Program:
         Command(Engine.STORE, block | {"buffer": part[4], "memory": 2 * PAGE}),
     ]
     writer.fill()
+    # On a narrow port, the vector unit would still be filling when the matrix command had ended.
+    writer.emit(Opcode.WAIT, engine=Engine.MATRIX, field=Engine.VECTOR)
     writer.run([command for command in commands if command.engine in engines_of(config)] * 2)
     writer.dump()
     writer.emit(Opcode.HALT)
