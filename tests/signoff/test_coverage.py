@@ -4,7 +4,7 @@ import pytest
 
 from tpukit_hdl.config import PRESETS
 from tpukit_tb import line_coverage
-from tpukit_tb.configs import SCALED_CORNERS
+from tpukit_tb.configs import CORNERS, SCALED_CORNERS
 from tpukit_tb.coverage import POINTS
 from tpukit_tb.runner import verify
 
@@ -13,6 +13,8 @@ pytestmark = pytest.mark.signoff
 
 def test_every_point_is_hit(record_property):
     results = verify(SCALED_CORNERS["everything"], config_name="everything", seed=0)
+    # Only a config without bfloat16 has filters that span several lines.
+    results += verify(CORNERS["narrow_bus"], config_name="narrow_bus", seed=0, benches=["matrix"])
     assert not [result.mismatch or result.missed for result in results if not result.passed]
     goals = {name: size for result in results for name, size in result.goals.items()}
     record_property("points", sum(goals.values()))
