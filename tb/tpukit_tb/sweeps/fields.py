@@ -219,8 +219,9 @@ class _Sweeper:
                 commands.append(self._consumer(tiles, machine.tiles[0].format))
                 _execute(machine, commands[-1])
         except Stop:
-            if commands[-1].engine == Engine.WEIGHTS:
-                # With nothing to empty it, the FIFO could fill before the row that is at fault.
+            # With nothing to empty it, the FIFO could fill before the row that is at fault. But any
+            # fault passes for a count, so a starved consumer would hide that bits of it were lost.
+            if commands[-1].engine == Engine.WEIGHTS and field.name not in counters:
                 commands.append(self._consumer(MAX_COUNT, fields.get("format", WeightFormat.INT8)))
             return _Outcome(commands, None)
         except Undefined:
