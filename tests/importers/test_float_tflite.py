@@ -100,7 +100,7 @@ CASES = [
     Case("RESHAPE", [X, ints(-1, 2)], (12, 2)),
     Case("SLICE", [X, ints(1, 0, 1), ints(1, 2, 3)], (1, 2, 3)),
     Case("DEPTH_TO_SPACE", [IMAGE], (1, 14, 12, 1), "DepthToSpace", {"BlockSize": 2}),
-    Case("SPACE_TO_BATCH_ND", [IMAGE, *BLOCKS], (4, 4, 3, 4)),
+    Case("SPACE_TO_BATCH_ND", [IMAGE[:, :6], ints(2, 2), ints([0, 0], [0, 0])], (4, 3, 3, 4)),
     Case("BATCH_TO_SPACE_ND", [real(4, 4, 3, 2), *BLOCKS], (1, 7, 6, 2)),
     Case("RESIZE_NEAREST_NEIGHBOR", [IMAGE, ints(9, 4)], (1, 9, 4, 4), "ResizeNearestNeighbor"),
     *(
@@ -125,6 +125,8 @@ CASES = [
     *(Case(f"LOGICAL_{how}", [X > 0, Y > 0], X.shape, dtype=bool) for how in ("AND", "OR")),
 ]
 LITERT_CASES = [
+    # tflite-micro has this operator, but pads it with a value that it never sets.
+    Case("SPACE_TO_BATCH_ND", [IMAGE, *BLOCKS], (4, 4, 3, 4)),
     Case("POW", [abs(X), Y], X.shape),
     Case("SIGN", [X], X.shape),
     Case("SELECT", [np.array([True, False]), X, -X], X.shape),
