@@ -5,6 +5,7 @@ import shutil
 import signal
 import subprocess
 import sys
+import time
 from dataclasses import replace
 from importlib.resources import files
 from pathlib import Path
@@ -142,7 +143,10 @@ def test_a_wake_word_model_keeps_its_state_for_100_frames(board):
 
 @pytest.mark.signoff
 @pytest.mark.parametrize("name", MODELS)
-def test_demo_at_the_real_baud_rate(name):
+def test_demo_at_the_real_baud_rate(name, monkeypatch):
+    # The simulated line is a hundred or more times slower than its baud rate says. By the wall
+    # clock, the host would take each request for lost, and its repeats would jam the line.
+    monkeypatch.setattr("tpukit_fpga._connection.monotonic", lambda: time.monotonic() / 100)
     images, expected = digits(4)
     with simulated(name, real_rates=True, build_id=0xC0C1) as board:
         with tpukit.Device(backend=board.port) as tpu:
