@@ -29,9 +29,8 @@ def without_int16(graph: Graph) -> Graph:
     def widened(op: Op) -> Op:
         if isinstance(op, ops.Product):
             note([x.tensor for x in (*op.others, *op.outputs)])
-            return replace(
-                op.renamed(names), inputs=(*op.inputs[:2], *op.renamed(names).inputs[2:])
-            )
+            renamed = op.renamed(names)
+            return replace(renamed, inputs=(*op.inputs[:2], *renamed.inputs[2:]))
         if not isinstance(op, ops.Loop):
             note([*op.reads, *op.writes])
             return op.renamed(names)
