@@ -1,6 +1,5 @@
 """Simulated boards that boot a model from their flash, and serve it with no host software."""
 
-import os
 import random
 import signal
 import subprocess
@@ -17,6 +16,7 @@ import pytest
 import tpukit
 from support.boot import Product, microcontroller
 from support.cable import simulated
+from support.corpus import corpus_folder
 from tpukit.cli import main
 from tpukit.compiler.assembler import assemble
 from tpukit.tools.boot_model import _changed
@@ -97,9 +97,7 @@ def test_the_demo_from_the_command_line(name, tmp_path, capsys):
 @pytest.mark.signoff
 @pytest.mark.parametrize("name", ["icebreaker", "ulx3s-85f"])
 def test_keyword_spotting_answers_as_tflite_micro_does(name, tmp_path):
-    if "TPUKIT_CORPUS" not in os.environ:
-        pytest.skip("TPUKIT_CORPUS does not name a folder of published models")
-    folder, image = Path(os.environ["TPUKIT_CORPUS"], "models/mlperf_kws"), tmp_path / "kws.img"
+    folder, image = corpus_folder() / "models/mlperf_kws", tmp_path / "kws.img"
     inputs, expected = (np.load(folder / f"{part}.npy")[:2] for part in ("inputs", "expected"))
     model = str(folder / "model.tflite")
     assert main(["flash", "--board", name, "--model", model, "-o", str(image)]) == 0

@@ -24,10 +24,8 @@ def test_firmware_runs_keyword_spotting_exactly(folder, tmp_path):
     inputs, expected = (np.load(folder / name)[:3] for name in ("inputs.npy", "expected.npy"))
     work = shutil.copytree(EXAMPLE, tmp_path / "litex", ignore=shutil.ignore_patterns("build"))
     inputs.tofile(work / "x.raw")
-    # make runs in another folder, and TPUKIT_CORPUS may be a relative path.
-    model = folder.resolve() / "model.tflite"
     done = subprocess.run(
-        ["make", f"PYTHON={sys.executable}", f"MODEL={model}", "INPUTS=x.raw"],
+        ["make", f"PYTHON={sys.executable}", f"MODEL={folder / 'model.tflite'}", "INPUTS=x.raw"],
         cwd=work,
         env=toolchain.require().environment(),
         input="",

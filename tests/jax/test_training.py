@@ -1,6 +1,5 @@
 """Training on the chip, against the same runs in float32 JAX."""
 
-import os
 import runpy
 from pathlib import Path
 
@@ -10,6 +9,7 @@ import pytest
 
 import tpukit
 from support.cable import simulated
+from support.corpus import corpus_folder
 from support.jax_checks import floats, ints
 
 BACKENDS = ["golden", pytest.param("rtl", marks=pytest.mark.signoff)]
@@ -36,11 +36,10 @@ def test_two_steps_on_the_rtl_equal_the_golden_model_and_follow_jax():
 
 
 @pytest.mark.signoff
-@pytest.mark.skipif(not os.environ.get("TPUKIT_CORPUS"), reason="TPUKIT_CORPUS is not set")
 @pytest.mark.parametrize("backend", ["golden", "rtl"])
 def test_the_mlp_ends_within_a_point_of_jax_on_mnist(backend):
     mlp = example("mlp")
-    images, labels = mlp["digits"](Path(os.environ["TPUKIT_CORPUS"], "mnist"))
+    images, labels = mlp["digits"](corpus_folder() / "mnist")
     assert len(images) == 1000
     with tpukit.Device("train8", backend) as tpu:
         chip, reference = mlp["train"](tpu, images, labels)
@@ -75,10 +74,9 @@ def test_a_flax_model_with_dropout_and_batch_statistics_follows_the_cpu(backend)
 
 
 @pytest.mark.signoff
-@pytest.mark.skipif(not os.environ.get("TPUKIT_CORPUS"), reason="TPUKIT_CORPUS is not set")
 def test_the_mlp_trains_on_the_simulated_float_board():
     mlp = example("mlp")
-    images, labels = mlp["digits"](Path(os.environ["TPUKIT_CORPUS"], "mnist"))
+    images, labels = mlp["digits"](corpus_folder() / "mnist")
     # The serial link takes most of the simulation's time, so the images shrink to 7x7.
     images = images.reshape(-1, 7, 4, 7, 4).mean(axis=(2, 4)).reshape(-1, 49)
     with simulated("ulx3s-85f-float") as board, tpukit.Device(backend=board.port) as tpu:

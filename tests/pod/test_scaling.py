@@ -1,6 +1,5 @@
 """The figures that a pod, and a chip with two cores, must reach. Cycle counts are deterministic."""
 
-import os
 import runpy
 from dataclasses import replace
 from pathlib import Path
@@ -9,12 +8,10 @@ import numpy as np
 import pytest
 
 import tpukit
+from support.corpus import corpus_folder
 from tpukit_hdl.config import PRESETS
 
 pytestmark = pytest.mark.signoff
-needs_corpus = pytest.mark.skipif(
-    not os.environ.get("TPUKIT_CORPUS"), reason="TPUKIT_CORPUS is not set"
-)
 EXAMPLES = Path(__file__).parents[2] / "examples"
 
 
@@ -40,12 +37,11 @@ def test_a_matmul_is_36_tenths_as_fast_on_four_chips():
     assert tpu.stats.cycles >= 3.6 * pod.stats.cycles
 
 
-@needs_corpus
 @pytest.mark.parametrize(("backend", "steps"), [("rtl", 4), ("golden", 20)])
 def test_training_on_four_chips_follows_one_chip(backend, steps, monkeypatch):
     monkeypatch.syspath_prepend(EXAMPLES)
     example = runpy.run_path(str(EXAMPLES / "train_pod.py"))
-    batch = [x[:800] for x in example["digits"](Path(os.environ["TPUKIT_CORPUS"], "mnist"))]
+    batch = [x[:800] for x in example["digits"](corpus_folder() / "mnist")]
     with tpukit.Pod("train8", (2, 2), backend) as pod, tpukit.Device("train8", backend) as tpu:
         together, alone = (
             example["on_pod"](pod, *batch, steps),
@@ -57,12 +53,11 @@ def test_training_on_four_chips_follows_one_chip(backend, steps, monkeypatch):
     assert backend == "golden" or tpu.stats.cycles >= 3.2 * pod.stats.cycles
 
 
-@needs_corpus
 @pytest.mark.parametrize(
     ("name", "share"), [("mlperf_resnet8", 0.6), ("coral_mnv1_uint8", 0.8), ("mlperf_vww", 1)]
 )
 def test_two_cores_take_a_share_of_the_cycles_of_one(name, share):
-    folder = Path(os.environ["TPUKIT_CORPUS"], "models", name)
+    folder = corpus_folder() / "models" / name
     inputs, expected = (np.load(folder / f"{name}.npy") for name in ("inputs", "expected"))
     cycles = []
     for cores, count in ((1, 1), (2, len(inputs))):
